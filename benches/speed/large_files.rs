@@ -39,6 +39,12 @@ fn write_model(path: &Path, size: u64) {
     file.sync_all().unwrap();
 }
 
+/// Uses and frees the memory that the copies will take in the page cache. A virtual machine gives idle memory back to its
+/// host, and getting it again takes longer than the copying. That would slow whichever side happens to need more of it.
+fn warm_memory(file_bytes: u64) {
+    std::hint::black_box(vec![1_u8; 3 * file_bytes as usize]);
+}
+
 /// Sends all of `source` from one end of a connection to `out` at the other.
 fn send(source: impl Read + Send, (mut from, to): (TcpStream, TcpStream), out: &mut impl Write) {
     let buffered = MIB as usize / 4;
@@ -69,6 +75,7 @@ fn over_plain_tcp() -> f64 {
     let folder = sandbox();
     let [first, second, third] = ["first", "second", "third"].map(|name| folder.path(name));
     write_model(&first, artifact_bytes());
+    warm_memory(artifact_bytes());
     seconds(|| {
         copy_hash_and_sync(&first, &second);
         copy_hash_and_sync(&second, &third);
@@ -90,6 +97,7 @@ fn through_a_pool(size: u64, host: &str, flags: &str, place: impl Fn(Command) ->
         pool.join(name, &mut place(pool.elsewhere(name, &line)))
     });
     write_model(&pool.path("marks/model"), size);
+    warm_memory(size);
     let took = seconds(|| pool.finish(PLAN));
     let phase = |unit: &str, name: &str| {
         let millis = &pool.json(&format!("receipt last {unit}"))["phases"][name];

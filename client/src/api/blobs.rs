@@ -8,10 +8,9 @@ use std::io::{self, Read, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
-use muster_net::direct::Uploaded;
+use muster_net::direct::{DownloadWriter, Uploaded};
 use muster_proto::api::ADDRESS_HEADER;
 use muster_proto::files::Tree;
-use muster_proto::ids::Hashing;
 use muster_proto::wire::{self, Pack, UploadStep, altered, goes_directly};
 use muster_proto::{Code, Hash, Refusal, WorkerName, limits};
 
@@ -123,7 +122,7 @@ impl Client {
         holder: Option<&WorkerName>,
         out: impl Write,
     ) -> anyhow::Result<()> {
-        let mut out = Hashing::new(out);
+        let mut out = DownloadWriter::new(out);
         let with_bytes = Cell::new(None);
         let locate = || {
             let answer = self.fetch_blob(hash, holder, true)?;
@@ -142,7 +141,7 @@ impl Client {
             io::copy(&mut bytes.by_ref().take(out.size()), &mut io::sink())?;
             io::copy(&mut bytes, &mut out)?;
         }
-        if out.finish().0 == hash {
+        if out.has_hash(hash) {
             Ok(())
         } else {
             Err(altered(hash).into())

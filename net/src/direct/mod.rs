@@ -4,6 +4,7 @@
 //! the way through the coordinator, and no address is tried for a while. So a firewall costs a few seconds now and
 //! then, and not for each file.
 
+mod download_writer;
 mod pause;
 mod requests;
 
@@ -12,10 +13,10 @@ use std::io::{self, Write};
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use muster_proto::ids::Hashing;
 use muster_proto::wire::{Download, Route, Upload, UploadStep};
 use ureq::Agent;
 
+pub use download_writer::DownloadWriter;
 use pause::Pause;
 use requests::Failure;
 pub(crate) use requests::{agent_for, put_bytes};
@@ -142,7 +143,7 @@ impl Direct {
     /// Appends to `out` what it lacks of the blob at the address that `locate` gives. Returns whether it is whole now.
     pub fn download<E: From<io::Error>>(
         &self,
-        out: &mut Hashing<impl Write>,
+        out: &mut DownloadWriter<impl Write>,
         locate: impl Fn() -> Result<Option<Download>, E>,
         should_stop: &dyn Fn() -> bool,
     ) -> Result<bool, E> {

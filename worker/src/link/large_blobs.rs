@@ -13,8 +13,7 @@ use std::time::{Duration, Instant};
 use backon::ExponentialBuilder;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use muster_net::direct::Uploaded;
-use muster_proto::ids::Hashing;
+use muster_net::direct::{DownloadWriter, Uploaded};
 use muster_proto::limits::PART_BYTES;
 use muster_proto::wire::{Request, UploadStep, altered, goes_directly};
 use muster_proto::{Code, Hash, WorkerName};
@@ -161,7 +160,7 @@ impl Transfer<'_> {
         holder: Option<&WorkerName>,
         out: impl Write,
     ) -> Result<(), AttemptError> {
-        let mut out = Hashing::new(out);
+        let mut out = DownloadWriter::new(out);
         if holder.is_some() {
             // This waits until the pool has the blob.
             let first = self.download_part(hash, 0, holder);
@@ -177,7 +176,7 @@ impl Transfer<'_> {
             is_whole = direct.download(&mut out, locate, self.should_stop)?
                 || self.until_direct_is_due(|it| it.download_parts(hash, &mut out))?;
         }
-        if out.finish().0 != hash {
+        if !out.has_hash(hash) {
             return Err(altered(hash).into());
         }
         Ok(())
@@ -187,7 +186,7 @@ impl Transfer<'_> {
     fn download_parts(
         &self,
         hash: Hash,
-        out: &mut Hashing<impl Write>,
+        out: &mut DownloadWriter<impl Write>,
     ) -> Result<(), AttemptError> {
         self.worker.runtime.block_on(async {
             let start = out.size();
