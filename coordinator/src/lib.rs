@@ -75,7 +75,8 @@ fn serve_transfers(
     // A worker knows best by which name it reaches the machine of the pool's own nats-server.
     let has_own_nats = pool.settings.broker.is_some();
     let host = (!has_own_nats).then(|| pool.settings.host.clone());
-    let (tickets, acceptor) = Tickets::new(address, host)?;
+    let is_port_random = pool.settings.transfer_listen != Some(address);
+    let (tickets, acceptor) = Tickets::new(address, is_port_random, host)?;
     server.listen_for_transfers(pool.clone(), listener, acceptor)?;
     pool.tickets.get_or_init(|| tickets);
     tracing::info!("workers put and get large files at {address}, over TLS");

@@ -42,9 +42,31 @@ fn join_both(cluster: &Cluster, port: u16) -> [Process; 2] {
 /// At most this many requests for parts fetch the lists that name a file.
 pub const PARTS_OF_LISTS: usize = 4;
 
+fn with_listener_at(port: &Port) -> Cluster {
+    let listen = format!("127.0.0.1:{}", port.0);
+    Cluster::on(Sandbox::new().with("MUSTER_TRANSFER_LISTEN", listen), "30s")
+}
+
+#[test]
+fn a_random_port_is_used_unless_the_worker_is_behind_a_tunnel() {
+    let cluster = Cluster::new();
+    let _workers = join_both(&cluster, cluster.nats_port.0);
+    cluster.finish(&handed_on(3_000_000));
+    let log = cluster.read(cluster.path("make.log"));
+    assert!(!log.contains("large files go over NATS"), "{log}");
+
+    let cluster = Cluster::new();
+    let (_workers, parts) = two_workers(&cluster);
+    cluster.finish(&handed_on(20_000_000));
+    assert!(parts.load(SeqCst) > PARTS_OF_LISTS);
+    let log = cluster.read(cluster.path("make.log"));
+    assert_has(&log, "only the port of NATS is forwarded");
+}
+
 #[test]
 fn a_large_file_travels_beside_nats() {
-    let cluster = Cluster::new();
+    let port = Port::free();
+    let cluster = with_listener_at(&port);
     let (_workers, parts) = two_workers(&cluster);
     cluster.finish(&handed_on(20_000_000));
     assert!(parts.load(SeqCst) <= PARTS_OF_LISTS, "{parts:?}");
@@ -59,8 +81,7 @@ fn a_large_file_travels_beside_nats() {
 
 /// Starts a pool whose listener for transfers is at `real`, and two workers that are told of the port `told`.
 fn misdirected(real: &Port, told: u16) -> (Cluster, [Process; 2]) {
-    let listen = format!("127.0.0.1:{}", real.0);
-    let cluster = Cluster::on(Sandbox::new().with("MUSTER_TRANSFER_LISTEN", listen), "30s");
+    let cluster = with_listener_at(real);
     let [real, told] = [real.0, told].map(|port| format!(r#""port":{port:5}"#));
     let port = relay::start(cluster.nats_port.0, move |payload| {
         let found = payload
@@ -89,6 +110,19 @@ fn a_worker_that_cannot_reach_the_listener_uses_nats() {
     silent.set_nonblocking(true).unwrap();
     let tries = std::iter::from_fn(|| silent.accept().ok()).count();
     assert_eq!(tries, 2, "each worker has waited in vain for one file only");
+}
+
+#[test]
+fn a_cancel_ends_an_upload_that_is_stuck() {
+    let real = Port::free();
+    let relay = TcpRelay::start(real.0);
+    let (cluster, _workers) = misdirected(&real, relay.port);
+    relay.to_server.hold_after(2_000_000);
+    cluster.submit(&handed_on(40_000_000));
+    relay.to_server.await_hold();
+    cluster.ok("cancel j1");
+    cluster.wait(1);
+    assert_eq!(cluster.json("receipt j1 make")["files"][0]["bulky"], true);
 }
 
 #[test]

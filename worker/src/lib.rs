@@ -53,6 +53,8 @@ pub struct Config {
     pub address: Option<String>,
     /// The host at which the worker reaches NATS. A coordinator that runs that server takes large files there too.
     pub nats_host: Option<String>,
+    /// Whether the worker reaches NATS through a forwarded port, such as that of an SSH tunnel.
+    pub is_nats_forwarded: bool,
     /// The unit types that the worker accepts. An empty set means all types.
     pub types: BTreeSet<String>,
     /// The unit types that the worker does not accept.
@@ -184,7 +186,7 @@ pub async fn run(config: Config, taken_over: TakenOver, bus: Bus) -> anyhow::Res
         host: host_name(),
         is_local: matches!(bus, Bus::Local),
         link: Link::open(bus, &config.name, &config.types, wake.clone()).await?,
-        direct: Direct::new(config.nats_host.clone()),
+        direct: Direct::new(config.nats_host.clone(), config.is_nats_forwarded),
         cache: Cache::open(&home.folder, config.cache_bytes)?,
         gpus,
         environments: Default::default(),

@@ -45,6 +45,7 @@ impl Tickets {
     /// the host of their NATS.
     pub fn new(
         address: SocketAddr,
+        is_port_random: bool,
         host: Option<String>,
     ) -> anyhow::Result<(Tickets, TlsAcceptor)> {
         let (certificate, acceptor) = tls::for_one_start(LISTENER_NAME)?;
@@ -56,6 +57,7 @@ impl Tickets {
                 Some(address.ip().to_string())
             },
             port: address.port(),
+            is_port_random,
         };
         let tickets = Tickets {
             route: Route {
@@ -92,7 +94,7 @@ mod tests {
 
     #[test]
     fn only_an_unchanged_address_of_this_start_is_taken() -> anyhow::Result<()> {
-        let signer = || Tickets::new(([127, 0, 0, 1], 1).into(), None).map(|made| made.0);
+        let signer = || Tickets::new(([127, 0, 0, 1], 1).into(), false, None).map(|made| made.0);
         let tickets = signer()?;
         let sign = |hash| {
             let url = tickets.sign(&Ticket::Get(hash));

@@ -10,10 +10,11 @@ mod requests;
 
 use std::fs::File;
 use std::io::{self, Write};
+use std::net::IpAddr;
 use std::sync::{Mutex, PoisonError};
 use std::time::{Duration, Instant};
 
-use muster_proto::wire::{Download, Route, Upload, UploadStep};
+use muster_proto::wire::{Download, Listener, Route, Upload, UploadStep};
 use ureq::Agent;
 
 pub use download_writer::DownloadWriter;
@@ -33,6 +34,8 @@ const ROUTES_KEPT: usize = 2;
 pub struct Direct {
     /// The host at which a worker reaches NATS.
     nats_host: Option<String>,
+    /// Whether it does so through a forwarded port.
+    is_nats_forwarded: bool,
     /// The clients of the latest routes, with their open connections.
     agents: Mutex<Vec<(Route, Agent)>>,
     pause: Pause,
@@ -48,9 +51,10 @@ pub enum Uploaded {
 
 impl Direct {
     /// Returns the transfers of a worker that reaches NATS at `nats_host`.
-    pub fn new(nats_host: Option<String>) -> Direct {
+    pub fn new(nats_host: Option<String>, is_nats_forwarded: bool) -> Direct {
         Direct {
             nats_host,
+            is_nats_forwarded,
             ..Direct::default()
         }
     }
@@ -199,7 +203,19 @@ impl Direct {
         })
     }
 
+    /// Whether a listener's address leads only to this end of a tunnel, where its port is some other program's.
+    fn is_behind_tunnel(&self, listener: &Listener) -> bool {
+        let is_loopback = |host: &str| host.parse::<IpAddr>().is_ok_and(|ip| ip.is_loopback());
+        self.is_nats_forwarded
+            && listener.is_port_random
+            && listener.host.as_deref().is_none_or(is_loopback)
+    }
+
     fn agent(&self, route: &Route, url: &str) -> Result<Agent, Failure> {
+        if route.listener.iter().any(|it| self.is_behind_tunnel(it)) {
+            let why = "only the port of NATS is forwarded to this worker";
+            return Err(Failure::Unreachable(why.to_owned()));
+        }
         let mut agents = self.agents.lock().unwrap_or_else(PoisonError::into_inner);
         if let Some((_, agent)) = agents.iter().find(|(known, _)| known == route) {
             return Ok(agent.clone());

@@ -107,6 +107,12 @@ impl Server {
         Some((first.host().to_owned(), first.port()))
     }
 
+    /// Whether `client` has reached it through a tunnel or a proxy: the server listens on another port than was given.
+    pub fn is_forwarded(&self, client: &async_nats::Client) -> bool {
+        let real_port = client.server_info().port;
+        self.addresses.iter().all(|given| given.port() != real_port)
+    }
+
     /// Returns the hosts and ports, without credentials, for messages.
     pub(super) fn hosts(&self) -> String {
         let hosts: Vec<String> = self

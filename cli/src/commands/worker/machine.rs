@@ -103,6 +103,7 @@ impl MachineArgs {
             name,
             address: self.address.clone(),
             nats_host: None,
+            is_nats_forwarded: false,
             types: Default::default(),
             except_types: Default::default(),
             slots: self.slots.or_else(slurm::cpus).unwrap_or_else(|| {

@@ -187,6 +187,9 @@ pub fn run(global: &Global, args: Args) -> CommandResult {
                 Bus::Local
             }
         };
+        if let (Some(server), Bus::Nats { client, .. }) = (&server, &bus) {
+            config.is_nats_forwarded = server.is_forwarded(client);
+        }
         let nats = server.as_ref().and_then(Server::first_address);
         config.nats_host = nats.clone().map(|(host, _)| host);
         config

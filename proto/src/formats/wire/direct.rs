@@ -28,6 +28,9 @@ pub struct Listener {
     pub host: Option<String>,
     /// Its port.
     pub port: u16,
+    /// Whether the port is drawn anew at each start, so that nobody can have forwarded it.
+    #[serde(default)]
+    pub is_port_random: bool,
 }
 
 /// Where a blob can be fetched with `GET`, whole or from an offset.
