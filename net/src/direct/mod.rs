@@ -22,8 +22,8 @@ use pause::Pause;
 use requests::Failure;
 pub(crate) use requests::{agent_for, put_bytes};
 
-/// How often the same piece is sent before its address is given up.
-const TRIES_OF_A_PIECE: u32 = 3;
+/// How often the same pieces are sent, with none of them arriving, before their addresses are given up.
+const TRIES_OF_A_STEP: u32 = 3;
 /// The first and the longest pause while an upload is checked. They grow slowly, since a receipt waits.
 const CHECK_PAUSES: (Duration, Duration) = (Duration::from_millis(5), Duration::from_millis(250));
 /// A pool has a bucket and a listener at most.
@@ -92,8 +92,11 @@ impl Direct {
             has_broken_off: false,
         };
         let mut check_pause = CHECK_PAUSES.0;
-        let mut last_offset = None;
+        // The last pieces that were sent, how often, when, and why that has not been enough.
+        let mut last_ranges = Vec::new();
         let mut tries = 0;
+        let mut began = Instant::now();
+        let mut why = String::new();
         loop {
             let (route, pieces) = match next_step(upload)? {
                 UploadStep::Send { route, pieces } => (route, pieces),
@@ -118,29 +121,32 @@ impl Direct {
             };
             let offset = pieces.first().map_or(0, |piece| piece.offset);
             let so_far = Uploaded::UpTo(if route.listener.is_some() { offset } else { 0 });
-            tries = if last_offset == Some(offset) {
-                tries + 1
-            } else {
-                1
-            };
-            last_offset = Some(offset);
-            let began = Instant::now();
+            let ranges = Vec::from_iter(pieces.iter().map(|it| (it.offset, it.length)));
+            if ranges != last_ranges {
+                (last_ranges, tries) = (ranges, 0);
+            }
+            if tries == TRIES_OF_A_STEP {
+                self.fail(&route, began, &why);
+                return Ok(so_far);
+            }
+            tries += 1;
+            began = Instant::now();
             let sent = self
                 .agent(&route, pieces.first().map_or("", |piece| &piece.url))
                 .and_then(|agent| requests::put_all(&agent, file, &pieces, should_stop));
-            let why = match sent {
+            match sent {
+                Ok(()) => why = "what it takes does not reach the pool".to_owned(),
+                Err(Failure::BrokeOff(cause)) => {
+                    upload.has_broken_off = true;
+                    why = cause;
+                }
                 Err(Failure::Stopped) => return Ok(so_far),
                 Err(Failure::Disk(error)) => return Err(error.into()),
-                Ok(()) if tries < TRIES_OF_A_PIECE => continue,
-                Err(Failure::BrokeOff(_)) if tries < TRIES_OF_A_PIECE => {
-                    upload.has_broken_off = true;
-                    continue;
+                Err(Failure::Unreachable(cause)) => {
+                    self.fail(&route, began, &cause);
+                    return Ok(so_far);
                 }
-                Ok(()) => "what it takes does not reach the pool".to_owned(),
-                Err(Failure::BrokeOff(why) | Failure::Unreachable(why)) => why,
-            };
-            self.fail(&route, began, &why);
-            return Ok(so_far);
+            }
         }
     }
 
@@ -225,5 +231,57 @@ impl Direct {
         agents.insert(0, (route.clone(), agent.clone()));
         agents.truncate(ROUTES_KEPT);
         Ok(agent)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::cell::RefCell;
+    use std::io::Read;
+    use std::net::TcpListener;
+
+    use muster_proto::wire::Piece;
+
+    use super::*;
+
+    /// Uploads to a server that takes everything, with a coordinator that asks for the bytes at each list of offsets.
+    fn is_stored_after(steps: &[&[u64]]) -> io::Result<bool> {
+        let server = TcpListener::bind("127.0.0.1:0")?;
+        let url = format!("http://{}/", server.local_addr()?);
+        std::thread::spawn(move || {
+            for mut connection in server.incoming().flatten() {
+                // The body is one zero byte.
+                let mut byte = [1];
+                while connection.read_exact(&mut byte).is_ok() && byte != [0] {}
+                let answer = "HTTP/1.1 200 OK\r\nconnection: close\r\ncontent-length: 0\r\n\r\n";
+                connection.write_all(answer.as_bytes()).ok();
+            }
+        });
+        let piece = |&offset: &u64| Piece {
+            offset,
+            length: 1,
+            url: url.clone(),
+            headers: Vec::new(),
+        };
+        let steps = RefCell::new(steps.iter());
+        let next_step = |_| {
+            io::Result::Ok(match steps.borrow_mut().next() {
+                Some(offsets) => UploadStep::Send {
+                    route: Route::default(),
+                    pieces: offsets.iter().map(piece).collect(),
+                },
+                None => UploadStep::Stored,
+            })
+        };
+        let file = File::open("/dev/zero")?;
+        let uploaded = Direct::default().upload(&file, next_step, &|| false)?;
+        Ok(matches!(uploaded, Uploaded::Stored))
+    }
+
+    #[test]
+    fn an_upload_is_given_up_only_after_three_tries_in_which_no_piece_arrived() -> io::Result<()> {
+        assert!(is_stored_after(&[&[0, 1, 2], &[0, 1], &[0], &[0], &[0]])?);
+        assert!(!is_stored_after(&[&[0], &[0], &[0], &[0]])?);
+        Ok(())
     }
 }
